@@ -84,6 +84,7 @@ def _in_session(session: Any) -> Model:
 
 @_adapter("LiteRT", "ai_edge_litert", ".tflite")
 def litert(path: str, optimise: bool) -> Model:
+    import numpy as np
     from ai_edge_litert.interpreter import Interpreter
 
     probe = Interpreter(model_path=path)
@@ -103,12 +104,21 @@ def litert(path: str, optimise: bool) -> Model:
             interpreter.set_tensor(tensor["index"], array.astype(bytes) if array.dtype == object else array)
         return partial(infer, interpreter, interpreter.get_output_details())
 
+    def read(interpreter: Any, position: int, index: int) -> Any:
+        try:
+            return interpreter.get_tensor(index)
+        except ValueError:  # the binding refuses an empty tensor that has no buffer
+            tensor = interpreter.get_output_details()[position]
+            if all(tensor["shape"]):
+                raise
+            return np.empty(tensor["shape"], tensor["dtype"])
+
     def infer(interpreter: Any, outputs: list[Values]) -> Values:
         interpreter.invoke()
         results: Values = {}
         for position, tensor in enumerate(outputs):
             name = _unique(tensor["name"], results, position)
-            array = interpreter.get_tensor(tensor["index"])
+            array = read(interpreter, position, tensor["index"])
             results[name] = array.astype(str).astype(object) if array.dtype.kind in "OS" else array
         return results
 

@@ -122,6 +122,8 @@ def _adapt_input(name, model, feeds, convert, op_type, **attrs):
 
 
 def _set_input_type(edit, model, feeds):
+    if edit.to != "f64":
+        raise NoMirror
     old = _input(model, edit.input).type.tensor_type.elem_type
     _adapt_input(edit.input, model, feeds, lambda array: array.astype(float), "Cast", to=old)
 
@@ -131,6 +133,8 @@ def _set_input_layout(edit, model, feeds):
 
 
 def _insert(edit, model, feeds):
+    if edit.operator != "Neg":
+        raise NoMirror
     maker = _maker(model, edit.after)
     old, new = edit.after, f"{edit.after}_{len(model.graph.node)}"
     if any(each.name == old for each in model.graph.output):  # the output keeps its name

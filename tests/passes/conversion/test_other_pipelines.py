@@ -44,3 +44,9 @@ def test_sparse_weights_that_do_not_fit_their_shape_are_not_written(tmp_path):
 def test_a_gather_from_nothing_that_cannot_run_is_not_folded():
     module = parse("fn main(%x: f32[0, 3]) { Gather(%x, [0]) }")
     assert "Gather" in engine.to_text(engine.run(module, "ShapeForBuiltins").result)
+
+
+def test_an_output_that_turns_out_to_be_empty_is_verified():
+    module = parse("fn main(%x: f32[2, n]) { %a, %b, %c = Split(%x, axis=1, outputs=3)  (%a, %c) }")
+    feed = {"x": np.arange(8, dtype=np.float32).reshape(2, 4)}
+    assert engine.run(module, "none", target="tflite").verify(feed, judge="litert").holds

@@ -72,6 +72,7 @@ def assert_splits_hold(module, style, tolerance=1e-5):
         ("MatMul(%x, random f32[4, 8, 5])", [0, 1, 2, 3]),
         ("MatMul(%x, Transpose(%x, perm=[0, 1, 3, 2]))", [0, 1, 2, 3]),
         ("Gemm(Reshape(%x, [48, 8]), random f32[6, 48], random f32[6], transA=1, transB=1)", [0, 1]),
+        ("Gemm(Reshape(%x, [48, 8]), random f32[6, 48], transA=2, transB=4)", [0, 1]),
         ("Pad(%x, [0, 0, 1, 0, 0, 1, 2, 0], 3.0)", [0, 1, 2, 3]),
         ('Pad(%x, [0, 0, 1, 0, 0, 0, 2, 0], mode="reflect")', [0, 1, 3]),
         ("Resize(%x, _, f32[1, 1, 3, 1.5])", [0, 1, 2]),

@@ -76,8 +76,10 @@ def _pool(ref: Ref) -> BuiltinCall:
     require(op.layout == "NHWC", "the layout of {} is NHWC", ref)
     require(op.outputs == 1, "{} gives no indices", ref)
     is_whole = not op.ceil_mode or op.replace(ceil_mode=0).result_type([x.type]).shape == ref.shape
-    require(is_whole, "no window of {} hangs over the edge", ref)
     padding = padding_of(ref, op.kernel_shape)
+    lengths = zip(x.shape[1:-1], op.kernel_shape, strict=True)
+    is_short = padding == VALID and any(isinstance(length, int) and 0 < length < size for length, size in lengths)
+    require(is_whole and not is_short, "no window of {} hangs over the edge", ref)
     require(padding == VALID or not op.attrs.get("count_include_pad"), "{} does not count the padding", ref)
     height, width = op.kernel_shape
     options = _steps(op, "hw", dilated=False) | fused(ref) | {"filter_height": height, "filter_width": width}

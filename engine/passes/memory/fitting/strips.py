@@ -173,7 +173,7 @@ def _matmul(op: ops.MatMul, ref: Ref, axis: int, _: bool) -> Access:
 
 @_access.register
 def _gemm(op: ops.Gemm, ref: Ref, axis: int, _: bool) -> Access:
-    factor = {1: 1 - op.transB} if axis else {0: op.transA}
+    factor = {1: 0 if op.transB else 1} if axis else {0: 1 if op.transA else 0}
     return Access(factor | _broadcast(ref, axis, [2]))
 
 
