@@ -175,7 +175,7 @@ def _local_response(n: Operation) -> Ref:
 def _instance_norm(n: Operation) -> Ref:
     b, x = n.b, n.real(0)
     # A size of 1 stands for every channel, and three axes are NCW, as ONE reads them.
-    layout, channels = ("NHWC", x.static_shape[3]) if x.rank == 4 else ("", x.static_shape[1])
+    layout, channels = ("NHWC", x.shape[3]) if x.rank == 4 else ("", x.shape[1])
     scale, shift = (v if v.shape == (channels,) else b.Expand(b.Reshape(v, [-1]), [channels]) for v in n.reals[1:])
     return b.InstanceNormalization(x, scale, shift, epsilon=n.option("Epsilon"), layout=layout, activation=n.activation)
 

@@ -125,6 +125,7 @@ def _empty_stack(loop: Ref, type_: TensorType) -> np.ndarray:
     """
     row = type_.with_shape(type_.shape and type_.shape[1:]).static_shape
     row = known(row, "the shape of what {} stacks [is|is not] known (fixing the inputs' sizes may help)", loop)
+    require(0 not in row, "what {} stacks [is not|is] empty", loop)  # WHILE takes no empty state
     return np.zeros(type_.static_shape or (1, *row), type_.dtype)
 
 

@@ -100,6 +100,13 @@ def copy_output_that_may_be_empty(b: Rewriter, root: Ref) -> Ref:
     return copy
 
 
+@lowers(ops.Transpose)
+def drop_scalar_transpose(b: Rewriter, root: Ref, x: Ref) -> Ref:
+    """The Transpose of a scalar is removed."""
+    require(x.rank == 0, "{} [is|is not] a scalar", x)
+    return x
+
+
 @lowers(ops.Pad)
 def crop_by_slicing(b: Rewriter, root: Ref, x: Ref, pads: Ref, fill: Ref | None = None, *_: Ref) -> Ref:
     """Negative pads become a Slice."""
@@ -310,6 +317,7 @@ def tile_by_gathering(b: Rewriter, root: Ref, x: Ref, repeats: Ref) -> Ref:
 
 
 RULES = (
+    drop_scalar_transpose,
     crop_by_slicing,
     pad_every_axis,
     pad_by_gathering,

@@ -29,6 +29,7 @@ def _stretches(root: Ref, shape: tuple[int, ...]) -> list[Stretch]:
     """What it does to each axis that it resamples, if its data has this shape in ONNX's order."""
     settings = [each.array if each else None for each in root.inputs[1:]]
     stretches = root.as_a(Resize).stretches(shape, *settings)
+    require(all(each.length is not None for each in stretches), "the scales of {} [are|are not] valid", root)
     if all(each.length == shape[each.axis] for each in stretches):
         return []
     return [each for each in stretches if each.length != shape[each.axis] or each.scale != 1]

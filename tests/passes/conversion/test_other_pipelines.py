@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from passlens import engine
-from passlens.engine.errors import PasslensError
+from passlens.engine.errors import ExportError, PasslensError
 from passlens.engine.formats.text import parse
 from support.litert import assert_converts
 from support.oracle import runtime_outputs
@@ -50,3 +50,23 @@ def test_an_output_that_turns_out_to_be_empty_is_verified():
     module = parse("fn main(%x: f32[2, n]) { %a, %b, %c = Split(%x, axis=1, outputs=3)  (%a, %c) }")
     feed = {"x": np.arange(8, dtype=np.float32).reshape(2, 4)}
     assert engine.run(module, "none", target="tflite").verify(feed, judge="litert").holds
+
+
+def test_a_resize_by_a_negative_scale_gets_no_table_of_neighbours():
+    run = engine.run(parse("fn main(%x: f32[2, 1, 3]) { Resize(%x, _, f32[1, 1, -6]) }"), "ShapeForBuiltins")
+    assert "resize_each_axis" not in {step.rewrite.rule for step in run}
+
+
+def test_a_loop_that_stacks_empty_tensors_is_refused(tmp_path):
+    body = "fn(%i: i64[], %go: bool[], %s: f32[2]) { (%go, Neg(%s), Expand(%s, [0, 2])) }"
+    module = parse(f"fn main(%x: f32[2], %n: i64[]) {{ Loop(%n, _, %x, {body}, outputs=2) }}")
+    with pytest.raises(ExportError, match="Loop"):
+        engine.save(module, tmp_path / "model.tflite")
+
+
+def test_an_instance_norm_of_an_open_batch_is_read_back_from_circle(tmp_path):
+    module = parse("fn main(%x: f32[n, 6, 5]) { InstanceNormalization(%x, random f32[6], random f32[6]) }")
+    engine.save(module, path := tmp_path / "model.circle")
+    feed = {"x": np.random.default_rng(0).standard_normal((2, 6, 5), np.float32)}
+    (found,), (expected,) = engine.compute(path, feed).values(), runtime_outputs(engine.to_onnx(module), feed).values()
+    np.testing.assert_allclose(found, expected, atol=1e-5)

@@ -51,6 +51,7 @@ def test_what_a_runtime_lacks_is_spelled_out(target, body, tmp_path):
         ("tflite_micro", "fn main(%x: f32[n, 2]) { Tanh(%x) }", "x, which has an open size; .* --dim n=1"),
         ("tflite_micro", "fn main(%x: f32[2]) { Atan(%x) }", "lacks this ATAN2"),
         ("tflite_micro", "fn main(%x: f32[2], %unread: f32[n]) { Tanh(%x) }", "unread, which has an open size"),
+        ("tflite_micro", "fn main(%x: f32[2], %c: bool[]) { if %c { Neg(%x) } else { Unsqueeze(%x, [0]) } }", "rank"),
         ("onert", "fn main(%x: f32[2]) { CumSum(%x, 0) }", "onert lacks this CUMSUM"),
         ("onert", "fn main(%x: f32[2], %unread: f32[2]) { Tanh(%x) }", "an input that nothing reads"),
         ("onert", "fn main(%x: f32[2]) { QuantizeLinear(%x, f32(0.5), i8(0)) }", "for onert"),

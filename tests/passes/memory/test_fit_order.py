@@ -122,3 +122,7 @@ def test_what_would_come_out_differently_is_not_computed_again(value):
       Mul(%wide, ReduceMean(CumSum(Expand(ReduceMax(%wide, keepdims=0), [6000]), 0)))
     }}"""
     assert "recompute_value" not in [step.rewrite.rule for step in rewritten(text, "FitMemory")]
+
+
+def test_a_model_that_needs_no_memory_is_left_alone():
+    assert not engine.run(engine.parse("fn main(%x: f32[0, 3]) { Neg(%x) }"), "FitMemory").trace

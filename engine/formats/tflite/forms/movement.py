@@ -89,6 +89,7 @@ def _to_known_shape(ref: Ref) -> BuiltinCall:
 def _transpose(ref: Ref) -> BuiltinCall:
     (x,) = ref.operands
     at_most_axes(6, x)
+    require(x.rank, "{} [has|has no] axes", x)  # the kernel leaves the result of a scalar unwritten
     return call("TRANSPOSE", x, listed(ref.as_a(ops.Transpose).perm or range(x.rank)[::-1]))
 
 

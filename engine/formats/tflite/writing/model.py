@@ -79,7 +79,9 @@ def _unplannable(tensor: WrittenTensor, graph: WrittenSubgraph) -> str:
     if tensor.signature:
         options = " ".join(f"--dim {name}={size}" for name, size in graph.first_sizes.items())
         return f"has an open size; fix the sizes, as with {options}" if options else "has an open size"
-    return "is empty" if 0 in (tensor.shape or ()) else ""
+    if tensor.shape is None:
+        return "has no fixed rank"
+    return "is empty" if 0 in tensor.shape else ""
 
 
 def obstacles(module: Module, is_circle: bool) -> list[str]:

@@ -135,7 +135,7 @@ class Fitter:
 
     def _weigh(self, price: Price) -> float:
         """A price as a share of the memory."""
-        return _EXCHANGE * price.time / self._time + price.records / self.nbytes
+        return _EXCHANGE * price.time / self._time + price.records / max(self.nbytes, 1)
 
     def _rank(self, plan: FitPlan) -> tuple[float, float]:
         if self._budget is None:
