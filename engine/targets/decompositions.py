@@ -41,7 +41,8 @@ def _reshape_without_allowzero(b: Builder, ref: Ref, x: Ref, shape: Ref) -> Ref:
     size, target = x.tensor_type.size, shape.tensor_type.values
     own = x.tensor_type.shape or ()
     is_harmless = target is not None and (
-        -1 in target or all(sizes.differ(n, 0) or own[axis : axis + 1] == (n,) for axis, n in enumerate(target))
+        -1 in target
+        or all(n is not None and (sizes.differ(n, 0) or own[at : at + 1] == (n,)) for at, n in enumerate(target))
     )
     if not is_harmless and (size is None or not sizes.differ(size, 0)):
         # A 0 will copy a size of the operand. So if that is empty, it first gets the size 0 on every axis.

@@ -13,6 +13,8 @@ _STRETCH = 16
 #: How many tensors may be placed in all while better orders are tried, and how many orders from each start.
 _BUDGET = 40_000
 _MOST_TRIES = 60
+#: No further order is tried once this many neighbours were looked at, as in a long unrolled loop.
+_MOST_NEIGHBOURS = 3_000_000
 
 
 class Placement(NamedTuple):
@@ -35,6 +37,7 @@ class FirstFit:
         self._blocks = blocks
         self._offsets = [0] * len(blocks.needs)
         self._size = 0
+        self.neighbours_seen = 0
         self._placed: dict[int, list[tuple[int, int, int, int]]] = defaultdict(list)
 
     @property
@@ -61,6 +64,7 @@ class FirstFit:
             nbytes, first, last = self._blocks.needs[index]
             end = at + aligned(nbytes, self._blocks.alignment)
             for stretch in range(first // _STRETCH, last // _STRETCH + 1):
+                self.neighbours_seen += len(self._placed[stretch])
                 forbidden |= {
                     (low - end, high - at)
                     for low, high, born, dies in self._placed[stretch]
@@ -116,13 +120,16 @@ def _searched(blocks: Blocks, least: int) -> Placement:
 
     by_size = sorted(blocks, key=lambda block: -extent(block))
     by_time = sorted(blocks, key=lambda block: min(needs[index].first for index in block))
-    best = None
+    best, seen = None, 0
     for order in by_size, by_time:
         for _ in range(max(min(_BUDGET // len(needs) // 2, _MOST_TRIES), 1)):
-            tried = FirstFit(blocks).add(order).placement
+            arena = FirstFit(blocks).add(order)
+            tried, seen = arena.placement, seen + arena.neighbours_seen
             best = tried if best is None or tried.size < best.size else best
             if best.size <= least:
                 return best
+            if seen > _MOST_NEIGHBOURS:
+                break
             order = _promoted(order, tried)
     assert best
     return best

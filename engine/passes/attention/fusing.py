@@ -127,7 +127,9 @@ class _LeadingAxes:
 def _broadcast(b: Rewriter, q: Ref, k: Ref, v: Ref, mask: Ref | None) -> tuple[Ref, Ref, Ref]:
     """Q, K and V with the sizes that the products and the mask would broadcast them to. Attention does not."""
     operands = [q, k, v, mask] if mask else [q, k, v]
-    heads = max(int(x.shape[1]) for x in operands)  # type: ignore[arg-type]
+    counts: list[Any] = [x.shape[1] for x in operands]
+    require(all(isinstance(count, int) for count in counts), "the number of heads [is|is not] static", found=q.type)
+    heads = max(counts)
     require(q.shape[1] == heads, "the queries have [every head|fewer heads than the scores]", found=q.type)
     require(k.shape[1] == v.shape[1], "there are [as many|not as many] heads of keys as of values", found=v.type)
     if mask:

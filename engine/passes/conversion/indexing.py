@@ -54,6 +54,7 @@ def keep_range_forwards(b: Rewriter, root: Ref, start: Ref, limit: Ref, step: Re
     """A Range whose limit may lie before its start is made empty then, where the builtin would fail."""
     require(differs_from_builtin(root), "{} [may|cannot] lie before {}", limit, start)
     require(b.target.has(ops.Range), "the target {} [has|lacks] RANGE", b.target)
+    require(limit.rank <= 1, "{} [is|is not] one number", limit)
     if step.is_const:
         return b.like(root, start, (b.Max if step.scalar > 0 else b.Min)(limit, start), step)
     return b.like(root, start, b.Where(b.Greater(step, 0), b.Max(limit, start), b.Min(limit, start)), step)

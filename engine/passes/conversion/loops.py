@@ -107,6 +107,7 @@ def loop_as_while(b: Rewriter, root: Ref, limit: Ref | None, condition: Ref | No
         count, *carried = (b.var(types.without_values(t)) for t in (HEADER[0], *(p.type for p in params), *stack_types))
         given = [b.Reshape(count, [1]) if number.rank else count, b.const(np.ones((1,) * going.rank, bool))]
         again, *results = _called(b, body, [*given, *carried[: len(states)]])
+        require(len(results) == len(carried), "the body of {} [returns|does not return] its results", root)
         rows = zip(carried[len(states) :], results[len(states) :], strict=True)
         grown = [_appended(b, stack, row) for stack, row in rows]
         following = b.Add(count, 1)

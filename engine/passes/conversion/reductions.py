@@ -49,8 +49,10 @@ def reduction_from_sum(b: Rewriter, root: Ref, x: Ref, axes: Ref | None = None) 
 def name_reduced_axes(b: Rewriter, root: Ref, x: Ref, given: Ref | None = None) -> Ref:
     """A reduction over all axes names them, and one over none is removed."""
     require(not (given and given.ints), "{} [names no|names its] axes", root)
-    axes = _axes(root)
-    return b.like(root, x, axes, noop_with_empty_axes=0) if axes else x
+    if axes := _axes(root):
+        return b.like(root, x, axes, noop_with_empty_axes=0)
+    require(type(root.op) not in _FROM_SUMS, "{} [leaves|does not leave] single elements as they are", root)
+    return x
 
 
 @lowers(ops.Reduction)

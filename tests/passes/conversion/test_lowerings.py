@@ -27,6 +27,7 @@ MODELS = {
     "ceiled max": (f"%x: {OPEN_IMAGE}", "MaxPool(%x, kernel_shape=[3, 3], strides=[2, 2], pads=[1, 0, 0, 1], ceil_mode=1)"),
     "window wider than the data": ("%x: f32[1, 2, 7, 1]", "(MaxPool(%x, kernel_shape=[3, 2], strides=[1, 2]), MaxPool(%x, kernel_shape=[3, 2], strides=[1, 2], ceil_mode=1), AveragePool(%x, kernel_shape=[3, 2], strides=[1, 2], ceil_mode=1))"),
     "transposed scalar": ("%x: f32[3]", "Neg(Transpose(ReduceSum(%x, keepdims=0)))"),
+    "norm over no axes": ("%x: f32[n, 2]", "ReduceL1(%x, noop_with_empty_axes=1)"),
     "open average": (f"%x: {OPEN_IMAGE}", "AveragePool(%x, kernel_shape=[3, 2], strides=[2, 1], pads=[1, 1, 1, 0])"),
     "counted padding": (f"%x: {IMAGE}", "AveragePool(%x, kernel_shape=[3, 3], pads=[1, 1, 1, 1], count_include_pad=1)"),
     "dilated pool": (f"%x: {IMAGE}", "MaxPool(%x, kernel_shape=[2, 2], dilations=[2, 3])"),

@@ -106,7 +106,8 @@ def _split(ref: Ref) -> BuiltinCall:
     lengths = [part.shape[axis] for part in types.tensors_in(ref.type) if part.shape]
     if given is None and len(set(lengths)) == 1:
         return call("SPLIT", listed(axis), x, num_splits=op.outputs)
-    require(given or all(isinstance(length, int) for length in lengths), "the parts of {} have known sizes", ref)
+    are_known = len(lengths) == op.outputs and all(isinstance(length, int) for length in lengths)
+    require(given or are_known, "the parts of {} have known sizes", ref)
     return call("SPLIT_V", x, int32(given) if given else listed(lengths), listed(axis), num_splits=op.outputs)
 
 

@@ -265,7 +265,8 @@ def _windowed(op: ops.Windowed, ref: Ref, axis: int, pads_freely: bool) -> Acces
     if isinstance(op, ops.Convolution) and not extents:
         extents = op.plain_shape(op.weight_position, ref.operands[op.weight_position].static_shape)[2:]
     lengths: Any = op.plain_shape(0, x.shape)[2:]
-    require(not op.pads_to_same or all(type(n) is int for n in lengths), "the padding of {} [is|is not] known", ref)
+    follows_lengths = op.pads_to_same or (isinstance(op, ops.ConvTranspose) and op.output_shape)
+    require(not follows_lengths or all(type(n) is int for n in lengths), "the padding of {} [is|is not] known", ref)
     windows = op.windows(lengths, extents)
     window = windows[spatial]
     if isinstance(op, ops.ConvTranspose):

@@ -1,0 +1,45 @@
+"""Operands whose sizes or ranks are less known than usual get a refusal, and never crash a pass."""
+
+import pytest
+
+from passlens import engine
+from passlens.engine.errors import ExportError
+
+UNRANKED = "if %c { Squeeze(%x, [0]) } else { Unsqueeze(%x, [0]) }"
+LOOP = "Loop(2, _, %x, fn(%i: i64[], %go: bool[], %s: f32[2]) { (%go, Neg(%s), %s) }, outputs=2)"
+
+
+@pytest.mark.parametrize(
+    ("pipeline", "parameters", "body", "stays"),
+    [
+        (
+            "FuseAttention",
+            "%q: f32[1, h, 3, 4], %k: f32[1, 2, 3, 4]",
+            "MatMul(Softmax(MatMul(%q, Transpose(%k, perm=[0, 1, 3, 2]))), %k)",
+            "Softmax",
+        ),
+        (
+            "FitMemory",
+            "%x: f32[1, 2, n, 4]",
+            "ConvTranspose(%x, random f32[2, 3, 2, 2], output_shape=[5, 5])",
+            "ConvTranspose",
+        ),
+        ("ShapeForBuiltins", "%x: i64[1], %c: bool[]", f"Range(0, {UNRANKED}, 2)", "Range"),
+        ("ToCPS,ShapeForBuiltins", "%x: f32[2]", LOOP, "Loop"),
+    ],
+)
+def test_a_pass_leaves_the_node(pipeline, parameters, body, stays):
+    module = engine.parse(f"fn main({parameters}) {{ {body} }}")
+    assert stays in engine.to_text(engine.run(module, pipeline, opset=23).result)
+
+
+def test_a_split_of_unknown_rank_is_not_written_as_tflite(tmp_path):
+    module = engine.parse("fn main(%x: f32[n]) { %a, %b = Split(Squeeze(%x), outputs=2)  %a }")
+    with pytest.raises(ExportError, match="Split"):
+        engine.save(module, tmp_path / "model.tflite")
+
+
+def test_a_reshape_to_a_partly_known_shape_is_written_without_allowzero():
+    text = "fn main(%x: f32[n, 2], %size: i64[1]) { Reshape(%x, Concat(%size, [2], axis=0), allowzero=1) }"
+    written = engine.to_onnx(engine.parse(text), 11)
+    assert "Expand" in {node.op_type for node in written.graph.node}
