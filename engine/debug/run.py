@@ -55,6 +55,8 @@ class Run(Recording):
     def fork(self, step: int, pipeline: PipelineLike) -> Self:
         """A run that shares the first `step` rewrites and goes on with another pipeline, once it is executed."""
         self._check(step)
+        if settled := editing.with_late_insertions_as_stages(self, step):  # or they would follow the new pipeline
+            return self.rerun(settled).execute().fork(step, pipeline)
         cut = editing.cut(self, step)
         return self._continued(cut.with_stages([*cut.stages, *self.recipe.read(pipeline)]), len(cut.stages), step)
 

@@ -189,3 +189,13 @@ def test_a_file_of_version_1_keeps_its_skip_and_the_pass_that_was_off(tmp_path):
     assert shlex.split(run.command("out.onnx"))[3:] == ["-o", "out.onnx"]
     run.save(tmp_path / "a.plrun")
     assert str(engine.run(tmp_path / "a.plrun").recipe) == str(run.recipe)
+
+
+def test_a_fork_follows_the_inserted_passes_whose_rewrite_never_came():
+    model = engine.parse("fn main(%x: f32[2]) { Mul(Neg(Identity(Neg(%x))), Neg(Neg(Sin(%x)))) }")
+    run = engine.run(model, "default").apply(2, "Rename(x, given)").execute()
+    run = run.skip(1, everywhere=True).execute()
+    assert run[-1].record.name == "Rename"
+    fork = run.fork(len(run), "Rename(given, last)").execute()
+    assert [name for name, _ in engine.run(fork.recipe).result.signature] == ["last"]
+    assert [step.rewrite.rule for step in engine.run(fork.recipe)] == [step.rewrite.rule for step in fork]

@@ -33,6 +33,19 @@ def cut(run: Recording, step: int) -> Recipe:
     return recipe.with_stages(stages, insertions)
 
 
+def with_late_insertions_as_stages(run: Recording, step: int) -> Recipe | None:
+    """The same run's recipe, if passes whose rewrite never came have run after all stages and before `step`."""
+    recipe = run.recipe
+    records = (each for each in run.passes if each.stage == len(recipe.stages) and each.start < step)
+    turns = (each.insertion for each in records if each.insertion is not None)
+    made = run.places().rewrites if recipe.insertions else ()
+    if not (late := [number for number in dict.fromkeys(turns) if recipe.insertions[number].after not in made]):
+        return None
+    stages = (*recipe.stages, *(each for number in late for each in recipe.insertions[number].passes))
+    kept = tuple(each for number, each in enumerate(recipe.insertions) if number not in late)
+    return replace(recipe, stages=stages, insertions=kept)
+
+
 def insertion_point(run: Recording, step: int) -> int:
     """The first step from `step` on after which other passes can run. Only a `resumable` pass is interrupted."""
     if not step:

@@ -260,13 +260,12 @@ class OnnxReader:
         return self._unknown(node, [names[name] for name in node.inputs], graph, names, context)
 
     def _shared(self, value: Ref) -> Ref:
-        """A shared constant for a value that the file spells out in place, as an attribute or a result."""
-        if not _is_small_constant(value):
-            return value
-        if not self._constants:
-            staged = map(self._b.__getitem__, [*self._b.staged][::-1])
-            self._constants = {ref.tensor: ref for ref in staged if _is_small_constant(ref)}
-        return self._constants.setdefault(value.tensor, value)
+        """A shared constant for a value that the file spells out in place, as an attribute or a result.
+
+        It is never one of the file's named constants, which a user may edit without meaning to change this value.
+        """
+        is_small = value.is_const and value.tensor.nbytes < wire.LARGE
+        return self._constants.setdefault(value.tensor, value) if is_small else value
 
     def _constant(self, node: SourceNode) -> Ref:
         if len(node.attrs) != 1 or len(node.outputs) != 1:
@@ -432,10 +431,6 @@ def _fields(node: SourceNode, outputs: int) -> dict[str, Any]:
         "name": node.name,
         "annotations": {**node.annotations, **OUTPUT_NAMES.set_to(tuple(node.outputs[:outputs]))},
     }
-
-
-def _is_small_constant(value: Ref) -> bool:
-    return value.is_const and value.tensor.nbytes < wire.LARGE
 
 
 def _apart(attrs: dict[str, Any]) -> tuple[dict[str, Any], dict[str, SourceGraph]]:

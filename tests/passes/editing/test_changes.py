@@ -1,6 +1,7 @@
 """Edits to the signature, and edits that change the meaning."""
 
 import numpy as np
+import onnx
 import pytest
 from numpy.testing import assert_allclose
 
@@ -112,3 +113,10 @@ def test_a_function_that_calls_share_is_not_edited():
     text = "fn twice(%a: f32[2]) { %inner = Add(%a, %a)  Neg(%inner) }  fn main(%x: f32[2]) { @twice(%x) }"
     with pytest.raises(PassError, match="part of the function twice"):
         rewritten(text, "Bypass(inner)")
+
+
+def test_a_constant_is_set_without_an_attribute_of_the_same_value():
+    model = onnx.parser.parse_model("""<ir_version: 7, opset_import: ["" : 10]>
+        g (float[3] x) => (float[3] y) <float shift = {1.0}> { low = Clip <min = 1.0> (x)  y = Add(low, shift) }""")
+    result = engine.run(model, "SetConstant(shift, 5)").result
+    assert engine.compute(result, {"x": np.float32([0, 2, 4])})["y"].tolist() == [6, 7, 9]
