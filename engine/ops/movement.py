@@ -8,7 +8,20 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from passlens.engine.errors import IllTyped
-from passlens.engine.ir import UNSIZED, Array, Dim, Fusion, Ref, Scaling, TensorType, dtypes, require, sizes, types
+from passlens.engine.ir import (
+    UNSIZED,
+    Array,
+    Dim,
+    DType,
+    Fusion,
+    Ref,
+    Scaling,
+    TensorType,
+    dtypes,
+    require,
+    sizes,
+    types,
+)
 from passlens.engine.ops.common.axes import (
     as_size,
     axes_in,
@@ -273,13 +286,17 @@ class Trilu(Movement):
     def run(self, x: Array, k: Array | None = None) -> Array:
         rows, columns = x.shape[-2:]
         diagonals, edge = np.arange(columns) - np.arange(rows)[:, None], 0 if k is None else k.item()
-        return np.where(diagonals >= edge if self.upper else diagonals <= edge, x, np.zeros((), x.dtype))
+        return np.where(diagonals >= edge if self.upper else diagonals <= edge, x, _zero(x.dtype))
 
     def lower(self, b: Builder, x: Ref, k: Ref | None = None) -> Ref:
         rows, columns = (b.Range(0, b.Gather(b.Shape(x), axis), 1) for axis in (-2, -1))
         diagonals, edge = b.Sub(columns, b.Unsqueeze(rows, [1])), k or b.const(0)
         dropped = b.Less(diagonals, edge) if self.upper else b.Greater(diagonals, edge)
-        return b.Where(dropped, np.zeros((), x.dtype), x)
+        return b.Where(dropped, _zero(x.dtype), x)
+
+
+def _zero(dtype: DType) -> Array:
+    return np.array("" if dtype == dtypes.STRING else 0, dtype)
 
 
 def pad_widths(pad: Ref) -> list[tuple[Any, Any]]:

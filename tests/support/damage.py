@@ -23,7 +23,7 @@ _TOKEN = re.compile(r'"[^"\n]*"|[%@]?\w+(?:\.\d+)?|\s+|.')
 def flip_bytes(draw, data):
     data = bytearray(data)
     for _ in range(draw.choice([1, 1, 2, 5])):
-        at = draw.randrange(len(data))
+        at = draw.randrange(len(data) or 1)
         data[at : at + draw.choice([0, 1, 1, 1, 1, 9])] = draw.choice([draw.randbytes(1), b"\0", b"\1", b"\xff", b""])
     return bytes(data[: draw.randrange(len(data) + 1)] if draw.random() < 0.05 else data)
 

@@ -104,7 +104,8 @@ def _to_schema(node: Spelling, schema: Schema, newest: Schema) -> None:
             if node.attrs[name] == () and name not in schema.required:
                 del node.attrs[name]
     for position in range(schema.max_inputs, len(node.inputs)):
-        require(node.inputs[position] is None, "the opset [has|lacks] the input {}", newest.input_names[position])
+        name = dict(enumerate(newest.input_names)).get(position, str(position))
+        require(node.inputs[position] is None, "the opset [has|lacks] the input {}", name)
     require(node.outputs <= schema.max_outputs, "the opset [has|does not have] {} outputs for it", node.outputs)
 
 
@@ -249,12 +250,15 @@ def _gemm(b: Builder, node: Spelling, opset: int) -> None:
         node.set_input(2, b.const([0], _data(node).dtype))
 
 
-def _dropout(b: Builder, node: Spelling, opset: int) -> None:
+def _dropout(b: Builder, node: Spelling, opset: int) -> Ref | None:
     if training := node.input(2):
         require(not any(_known_values(training, "training_mode")), "it [is not|is] training")
         node.inputs[2] = None
+    if node.outputs > 1 and opset_of_file(b.module.info) >= 12:  # ONNX Runtime gives an older one a false mask
+        return b.tuple_([b.Identity(_data(node)), b.Expand(np.True_, b.Shape(_data(node)))])
     require(opset >= 10 or node.outputs == 1, "its mask [is not|is] used")
     node.attrs.pop("seed", None)
+    return None
 
 
 def _scatter(b: Builder, node: Spelling, opset: int) -> None:

@@ -259,6 +259,8 @@ def builtin_name(code: Table) -> str:
     """
     short, long = code.number("deprecated_builtin_code", "b"), code.number("builtin_code", "i")
     number = long if short == LONG_CODE or (long and not short) else short
+    if number < -128:  # a negative code must fit the short field
+        raise ModelError(f"it is damaged: an operator has the code {number}")
     return "" if number == CUSTOM_CODE else enumeration("BuiltinOperator").get(number, f"BUILTIN_{number}")
 
 
