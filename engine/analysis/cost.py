@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -58,14 +58,29 @@ def operator_cost(ref: Ref, sizes: Sizes) -> Cost:
     return Cost(UNKNOWN if count is None else Amount(count), moved)
 
 
-def costs(module: Module, dims: Mapping[str, int] | Sizes | None = None) -> dict[int, Cost]:
+def costs(
+    module: Module,
+    dims: Mapping[str, int] | Sizes | None = None,
+    *,
+    paced: Callable[[list[int]], Iterable[int]] = iter,
+) -> dict[int, Cost]:
     """The cost of each operator call, call, `if` and function, by id. That of `main` is the module's.
 
     An `if` costs as much as its dearer branch. A loop counts its body once, and its other turns as unknown.
+    Long lists of nodes are gone through by way of `paced`, which may pause or raise.
     """
     sizes = dims if isinstance(dims, Sizes) else Sizes(module, dims)
     found: dict[int, Cost] = {}
     totals: dict[Scope | None, Cost] = {}
+
+    alike: dict[object, Cost] = {}
+
+    def of_operator(ref: Ref) -> Cost:
+        if sizes.observed is not None or FAULT.of(ref.node):
+            return operator_cost(ref, sizes)
+        if (key := (ref.op, ref.type, *ref.input_types)) not in alike:
+            alike[key] = operator_cost(ref, sizes)
+        return alike[key]
 
     def of_function(ref: Ref) -> Cost:
         if isinstance(ref.op, Global):
@@ -74,7 +89,7 @@ def costs(module: Module, dims: Mapping[str, int] | Sizes | None = None) -> dict
         return found.get(next((let.node.inputs[0] for let in lets), ref.id), _UNKNOWN_COST)
 
     for function in callees_first(module):
-        for ref in map(module.__getitem__, module.post_order([function])):
+        for ref in map(module.__getitem__, paced(module.post_order([function]))):
             if isinstance(ref.op, Fn):
                 found[ref.id] = totals.get(ref.op.scope, Cost())
                 continue
@@ -89,7 +104,7 @@ def costs(module: Module, dims: Mapping[str, int] | Sizes | None = None) -> dict
                     Cost.plus, map(of_function, bodies), Cost() if isinstance(ref.op, Invoke) else _UNKNOWN_COST
                 )
             else:
-                cost = operator_cost(ref, sizes)
+                cost = of_operator(ref)
             found[ref.id] = cost
             totals[ref.scope] = totals.get(ref.scope, Cost()).plus(cost)
     return found

@@ -5,6 +5,7 @@ from passlens.engine.analysis.cost import costs
 from passlens.engine.analysis.memory import Memory
 from passlens.engine.debug.sources import open_run
 from passlens.engine.debug.verifying.feeds.inputs import seeded_feeds, sizes_of
+from passlens.engine.errors import Cancelled
 from passlens.engine.execute import Program
 from passlens.engine.formats.text import parse
 
@@ -112,3 +113,12 @@ def test_bytes_in_words():
         "784 KiB",
         "-3.0 MiB",
     ]
+
+
+def test_costing_a_module_can_be_stopped_part_way():
+    def paced(ids):
+        yield ids[0]
+        raise Cancelled("stopped")
+
+    with pytest.raises(Cancelled):
+        costs(parse("fn main(%x: f32[2]) { Sin(Cos(%x)) }"), paced=paced)

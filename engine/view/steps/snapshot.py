@@ -132,7 +132,7 @@ class Snapshot:
 
     def costs(self) -> dict[int, Cost]:
         if self._costs is None:
-            self._costs = costs(self.module, self.dims)
+            self._costs = costs(self.module, self.dims, paced=self._paced)
         return self._costs
 
     def cost(self, id: int) -> Cost | None:

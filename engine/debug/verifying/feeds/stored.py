@@ -198,6 +198,8 @@ def _converted(value: Any, wanted: Type, name: str) -> Any:
             value.dtype,
             dtypes.STRING,
         ):
+            if max(value.shape, default=0) > np.iinfo(np.intp).max // 16:  # an empty array may claim any length
+                raise ExecutionError(f"the input {name!r} has the impossible shape {list(value.shape)}")
             with np.errstate(all="ignore"):
                 array = value.astype(dtype)
                 lost = np.isfinite(value) & ~np.isfinite(array) if dtypes.is_float(dtype) else array != value
