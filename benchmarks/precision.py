@@ -3,7 +3,7 @@
     python benchmarks/precision.py [NAME...] [--tools passlens,ort-dynamic] [--keep FOLDER]
 
 Each tool gets the model and the 32 feeds of NAME.calibration, in a fresh process. Accuracy is signal over error at the
-first output, on the 32 other feeds of NAME.test. An inference is the least CPU time of nine.
+first output, on the 32 other feeds of NAME.test. An inference is the best time of nine.
 `corpus.py` makes the models and `samples.py` the feeds. The peers need onnxslim, onnxruntime and nncf.
 With `--keep`, results stay in that folder, and those that are there already are only measured.
 The tool `passlens-16` is ToFloat16. ONNX Runtime widens float16, so onnx's reference evaluator measures its accuracy.
@@ -15,7 +15,6 @@ import argparse
 import os
 import sys
 import tempfile
-import time
 import timeit
 from pathlib import Path
 from typing import Any
@@ -78,7 +77,7 @@ def answers_and_ms(model: Path, feeds: list[Feed]) -> tuple[Any, float]:
     options.log_severity_level = 4
     session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
     answers = np.concatenate([session.run(None, feed)[0].ravel() for feed in feeds]).astype(np.float64)
-    seconds = timeit.repeat(lambda: session.run(None, feeds[0]), timer=time.process_time, number=1, repeat=9)
+    seconds = timeit.repeat(lambda: session.run(None, feeds[0]), number=1, repeat=9)
     return answers, 1000 * min(seconds)
 
 

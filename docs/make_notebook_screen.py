@@ -29,6 +29,7 @@ def main() -> None:
         lab.run(page, 0)
         Screen(page).shows(1)
         Screen(page).shows(lab.run(page, 1, f"{STEP}; print(debugger.step)"))
+        page.wait_for_timeout(1000)  # until the last step has faded out
         image = QImage.fromData(page.locator(".jp-Cell").first.screenshot())
         save_small(image.convertToFormat(QImage.Format.Format_RGB32), LIGHT, IMAGES / "notebook.png")
 

@@ -154,7 +154,9 @@ class Judge:
                 again = engine.run(engine.load(model))
                 # Export spells out what ONNX lacks, and cannot keep what nodes that are gone had proved of sizes.
                 # A large folded constant is not worked out just to be compared.
-                if again.trace and not self.specimen.text and not _has_recipes(run.result):
+                # An attribute is read as a constant of its own, though an equal one has a name.
+                changes = [each for each in again.trace if each.rule != "merge_equal_constants"]
+                if changes and not self.specimen.text and not _has_recipes(run.result):
                     assert _types(again.start) != _types(run.result), list(again)
 
     def _check_verification(self, run):

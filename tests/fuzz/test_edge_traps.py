@@ -140,7 +140,7 @@ def test_running_statistics_are_not_shared(pipeline):
     assert_kept(text, pipeline, x=np.arange(8, dtype=np.float32).reshape(4, 2))
 
 
-def test_attributes_and_copies_of_results_leave_nothing_for_a_second_run():
+def test_attributes_and_copies_of_results_leave_a_second_run_only_constants_to_merge():
     text = """g (float[2,3] x, bool c) => (float[2,1] a, float[2,1] b, float[2,3] same, int64[1] k)
       <int64[1] last = {-1}> {
       a = ReduceMean<axes = [-1]>(x)
@@ -151,7 +151,8 @@ def test_attributes_and_copies_of_results_leave_nothing_for_a_second_run():
       k = If(c) <then_branch = t () => (int64[1] p) { p = Identity(last) },
                  else_branch = e () => (int64[1] q) { q = Neg(last) }>
     }"""
-    assert not engine.run(assert_kept(text, opset=13, x=empty(2, 3), c=True)).trace
+    again = engine.run(assert_kept(text, opset=13, x=empty(2, 3), c=True))
+    assert [rewrite.rule for rewrite in again.trace] == ["merge_equal_constants"]
 
 
 def test_allowzero_lets_an_empty_batch_stand_beside_minus_one():
