@@ -72,7 +72,7 @@ def test_firefox_paints_steps_and_saves(firefox, lab):
     root = shows(1)
     root.send_keys("s")
     shows(2)
-    root.find_element(By.CSS_SELECTOR, "[role=tree]").send_keys(Keys.DOWN, Keys.ENTER)
+    root.find_element(By.CSS_SELECTOR, "[role=tree]").send_keys(Keys.DOWN, Keys.DOWN, Keys.ENTER)  # past an idle pass
     shows(3)
     root.send_keys(Keys.DOWN)
     eventually(lambda: "History" in root.text)
